@@ -216,6 +216,19 @@ def test_an_interrupted_export_lists_the_files_that_it_finished(hermes_home, her
     assert herma("sessions", "verify", "out").out == "Verified 2 files.\n"
 
 
+def test_a_folder_of_many_files_holds_what_one_file_would(hermes_home, herma):
+    for number in range(150):
+        add_session(hermes_home, f"many{number}", started_at=1e9 + number)
+    counted = []
+    export(hermes_home, Options(output=Path("all.jsonl")))
+    options = Options(output=Path("out"), layout="folder")
+    export(hermes_home, options, progress=lambda done, total: counted.append(done))
+    apart = [path.read_bytes() for path in Path("out").glob("*-*.jsonl")]
+    assert sorted(apart) == sorted(Path("all.jsonl").read_bytes().splitlines(keepends=True))
+    assert counted == list(range(180))
+    assert herma("sessions", "verify", "out").out == "Verified 179 files.\n"
+
+
 def test_a_profile_exports_to_its_own_folder(hermes_home, run):
     profile = Home(hermes_home.path / "profiles/research")
     run("--format md -p research")

@@ -3,9 +3,10 @@
 import hashlib
 import os
 import re
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from herma.base.errors import HermaError
 from herma.base.home import DATA_FOLDERS, Home
@@ -24,16 +25,16 @@ _NOT_IN_A_NAME = re.compile(r"[^\w.-]+")
 
 
 class Sink:
-    """Hashes what is written, and passes it on to a stream if there is one."""
+    """Hashes what is written, and passes it on if there is somewhere to put it."""
 
-    def __init__(self, stream: BinaryIO | None) -> None:
-        self._stream = stream
+    def __init__(self, put: Callable[[Any], object] | None) -> None:
+        self._put = put
         self.digest = hashlib.sha256()
 
     def write(self, piece: Any) -> int:
         self.digest.update(piece)
-        if self._stream:
-            self._stream.write(piece)
+        if self._put:
+            self._put(piece)
         return len(piece)
 
 

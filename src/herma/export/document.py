@@ -56,7 +56,9 @@ class Document:
         redactor: "Redactor | None" = None,
         live_only: bool = False,
         facts: frozenset[str] = frozenset(),
+        last_active: float | None = None,
     ) -> None:
+        self.last_active = last_active
         self._snapshot = snapshot
         self._ids = ids
         self._redactor = redactor

@@ -17,14 +17,14 @@ _FENCE = re.compile(r"^([ \t]*+)(`{3,}+(?=[^`\n]*+$)|~{3,}+)(.*)$", re.MULTILINE
 _CONTROLS = bytes([*range(9), *range(11, 32), 0x7F, 0xC2, 0xE2])
 _WITHOUT_CONTROLS = bytes.maketrans(_CONTROLS, b" " * len(_CONTROLS))
 # Prose without these has nothing to escape. Bullets need it only in the two cases after.
-_BULLETS = b"-+*"
-_UNMARKED = bytes(set(range(256)) - set(_CONTROLS + _BULLETS + b"`<[#~="))
+_MARKS = _CONTROLS + b"`<[#~="
+_WITHOUT_MARKS = bytes.maketrans(_MARKS, b" " * len(_MARKS))
 _DASHES_OR_BULLET = re.compile(
     rf"\n[ \t>]*+(?:-++[ \t]*+$|[-+*] ++{_VERIFICATION})".encode(), re.MULTILINE
 )
 # One line without these can go between fences as it is.
 _SAFE_IN_A_FENCE = bytes(set(range(256)) - set(_CONTROLS + b"`\n"))
-_NEWLINE, _BACKTICK = b"\n`"
+_NEWLINE, _BACKTICK, _DASH, _STAR, _PLUS = b"\n`-*+"
 _MAY_START_BLOCK = re.compile(r"\n[-+*#~=>\[ \t0-9]")
 # Each matches up to the character that needs a backslash. Starting at a newline keeps them fast.
 _BLOCK = re.compile(rf"\n{_WITHIN}(?=#|~~~|\[[^\]\n]*+\]:)")
@@ -60,10 +60,10 @@ class Dialect(NamedTuple):
 
 
 def _is_plain_prose(data: bytes) -> bool:
-    if _NEWLINE in (data[0], data[-1]):
+    if _NEWLINE in (data[0], data[-1]) or data.translate(_WITHOUT_MARKS) != data:
         return False
-    marks = data.translate(None, _UNMARKED)
-    return not (marks and (marks.strip(_BULLETS) or _DASHES_OR_BULLET.search(b"\n" + data)))
+    has_bullet = _DASH in data or _STAR in data or _PLUS in data
+    return not (has_bullet and _DASHES_OR_BULLET.search(b"\n" + data))
 
 
 def _is_plain_output(data: bytes) -> bool:

@@ -6,26 +6,26 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, cast
+from typing import TYPE_CHECKING, BinaryIO
 
 from herma.base.errors import HermaError
 from herma.base.files import Batch
 from herma.base.home import Home
-from herma.export import jsonl, manifest
-from herma.export.destination import EXPORTS, ForTerminal, Guard, Sink, file_stem
+from herma.export import manifest
+from herma.export.destination import EXPORTS, ForTerminal, Guard, Sink
 from herma.export.document import FACTS, Contents, Document
+from herma.export.folder import Folder
+from herma.export.formats import Writer, jsonl_writer, writer_for
 from herma.export.options import Options
 from herma.export.report import Report
 from herma.export.selection import select
+from herma.export.spool import Spool
 from herma.sessions.database import read_once
 from herma.sessions.records import Snapshot
 
 if TYPE_CHECKING:
     from herma.export.farewell import Delete, Farewell
     from herma.redaction.redactor import Redactor
-
-_Render = Callable[[Sink, Iterable[Document]], None]
-_SUFFIXES = {"trace": "trace.jsonl"}
 
 
 def export(
@@ -45,6 +45,8 @@ def export(
         raise HermaError("Sessions cannot be deleted from here. Use `herma sessions export`.")
     with _scratch() if options.upload else nullcontext("") as scratch:
         with read_once(home.state_db) as db:
+            # Pages are read once, and SQLite's usual 2 MiB of them would fill the CPU's cache.
+            db.execute("PRAGMA cache_size = -256")
             job = _Job(home, options, Snapshot(db), progress)
             job.write(Path(scratch, "trace.jsonl") if options.upload else options.output)
         # The snapshot has ended, so that neither a question nor a slow line holds the file.
@@ -91,10 +93,11 @@ class _Job:
         self._progress = progress
         self._guard = Guard(home, options.force)
         self._batch = Batch(self._guard.recheck)
+        self._spool = Spool(self._batch)
         self._redactor = _redactor(home, options)
         self._chosen = select(snapshot, options)
-        self._last_active: float | None = None
         self._now = time.time()
+        self._write = writer_for(options, self._now)
         self.report = Report(options, home.program, passed_over_open=self._chosen.passed_over_open)
         self.farewell: Farewell | None = None
 
@@ -129,8 +132,8 @@ class _Job:
         if self._options.force:
             raise HermaError("--force does not apply to standard output. Name a file.")
         sink = ForTerminal if stream.isatty() else Sink
-        documents = _noted(self._documents(), self.report.exported)
-        self._render(sink(None if self._options.dry_run else stream), documents)
+        documents = _noted(self._with_progress(), self.report.exported)
+        self._write(sink(None if self._options.dry_run else stream.write), documents)
         stream.flush()
         if self._options.output is None and self._options.dry_run:
             self.report.place = ""
@@ -144,8 +147,8 @@ class _Job:
         if not self._options.force:
             manifest.read(listing)  # Only a manifest, whose file is gone, is replaced unasked.
         self.report.place = str(path)
-        with self._batch:
-            entry = self._file(path, self._documents(), self._render, self.report.exported)
+        with self._batch, self._spool:
+            entry = self._file(path, self._with_progress(), self._write, self.report.exported)
         if not self._options.dry_run:
             manifest.write(listing, [entry])
 
@@ -156,7 +159,7 @@ class _Job:
         self.report.place = str(folder)
         written: list[manifest.Entry] = []
         try:
-            with self._batch:
+            with self._batch, self._spool:
                 for entry in self._files_in(folder):
                     written.append(entry)
         finally:
@@ -166,98 +169,64 @@ class _Job:
         if len(self.report.files) == 1:
             self.report.place = str(self.report.files[0])
 
-    def _files_in(self, folder: Path) -> Iterator[manifest.Entry]:
-        options = self._options
-        taken: set[str] = set()
-        for document in self._documents():
-            path = self._new_path(document.contents, folder, taken)
-            if len(self._chosen.chains) > 1 and not options.force and os.access(path, os.F_OK):
-                self.report.kept.append(path)
-                continue
+    def _files_in(self, path: Path) -> Iterator[manifest.Entry]:
+        options, total = self._options, len(self._chosen.chains)
+        folder = Folder(path, options, self._guard, keeping=total > 1 and not options.force)
+        self.report.kept = folder.kept
+        for document, file in folder.places(self._documents()):
+            self._progress(len(self.report.exported) + len(folder.kept), total)
             if options.delete_after_verified:
-                self._guard.check(path.with_suffix(".jsonl"))
+                self._guard.check(file.with_suffix(".jsonl"))
             held: list[Contents] = []
-            yield self._file(path, [document], self._render, held)
+            yield self._file(file, [document], self._write, held)
             self.report.exported += held
             if options.delete_after_verified:
-                yield self._rows_to_delete(path.with_suffix(".jsonl"))
-
-    def _new_path(self, contents: Contents, folder: Path, taken: set[str]) -> Path:
-        options = self._options
-        stem = file_stem(contents.session_id, contents.title, options.format != "trace")
-        suffix = _SUFFIXES.get(options.format, options.format)
-        only_unused = options.layout == "new-in-folder" and not options.force
-        name, number = f"{stem}.{suffix}", 1
-        # Masking, or a file system that ignores case, can make two ids one.
-        while name.casefold() in taken or (only_unused and (folder / name).exists()):
-            number += 1
-            name = f"{stem}-{number}.{suffix}"
-        taken.add(name.casefold())
-        return folder / name
+                yield self._rows_to_delete(file.with_suffix(".jsonl"))
 
     def _rows_to_delete(self, path: Path) -> manifest.Entry:
         from herma.export.farewell import Farewell
-
-        def render(sink: Sink, documents: Iterable[Document]) -> None:
-            for document in documents:
-                jsonl.write_session(sink.write, document)
 
         self.farewell = Farewell(
             self._snapshot, self._snapshot.resolve(self._options.session or "")
         )
         whole = (Document(self._snapshot, [i], redactor=self._redactor) for i in self.farewell.ids)
         held: list[Contents] = []
-        entry = self._file(path, whole, render, held)
+        entry = self._file(path, whole, jsonl_writer(logical=False), held)
         self.report.deleted = [contents.session_id for contents in held]
         return entry | {"format": "jsonl", "session_id": held[0].session_id}
 
     def _file(
-        self, path: Path, documents: Iterable[Document], render: _Render, held: list[Contents]
+        self, path: Path, documents: Iterable[Document], write: Writer, held: list[Contents]
     ) -> manifest.Entry:
-        self._guard.check(path)
-        with nullcontext() if self._options.dry_run else self._batch.file(path) as stream:
-            sink = Sink(stream)
-            render(sink, _noted(documents, held))
+        """The guard has allowed the path."""
+        if self._options.dry_run:
+            sink = Sink(None)
+            write(sink, _noted(documents, held))
+        else:
+            sink = Sink(self._spool.write)
+            self._spool.begin(path)
+            write(sink, _noted(documents, held))
+            self._spool.finish()
         self.report.files.append(path)
         sha256 = sink.digest.hexdigest()
         return manifest.entry(path.name, self._options.format, sha256, held, self._now)
 
     def _documents(self) -> Iterator[Document]:
-        live_only = self._options.live_only
         facts = FACTS if self._options.format in ("md", "qmd") else frozenset()
-        for done, ids in enumerate(self._chosen.chains):
-            self._progress(done, len(self._chosen.chains))
-            self._last_active = self._chosen.last_active.get(ids[-1])
+        for ids in self._chosen.chains:
             yield Document(
-                self._snapshot, ids, redactor=self._redactor, live_only=live_only, facts=facts
+                self._snapshot,
+                ids,
+                redactor=self._redactor,
+                live_only=self._options.live_only,
+                facts=facts,
+                last_active=self._chosen.last_active.get(ids[-1]),
             )
 
-    def _render(self, sink: Sink, documents: Iterable[Document]) -> None:
-        if self._options.format == "html":
-            from herma.export.html.page import write_html
-
-            write_html(cast(BinaryIO, sink), documents)
-        else:
-            for document in documents:
-                self._render_one(sink, document)
-
-    def _render_one(self, sink: Sink, document: Document) -> None:
-        format, logical = self._options.format, self._options.logical
-        if self._options.only_prompts:
-            from herma.export.prompts import write_lines, write_markdown
-
-            (write_markdown if format == "md" else write_lines)(sink.write, document)
-        elif format == "jsonl":
-            last_active = self._last_active
-            jsonl.write_session(sink.write, document, logical=logical, last_active=last_active)
-        elif format == "trace":
-            from herma.export.trace import write_trace
-
-            document.contents.messages = write_trace(cast(BinaryIO, sink), document)
-        else:
-            from herma.export import markdown
-
-            markdown.write_markdown(sink, document, format, logical, self._now)
+    def _with_progress(self) -> Iterator[Document]:
+        for done, document in enumerate(self._documents()):
+            self._progress(done, len(self._chosen.chains))
+            yield document
 
 
 def _noted(documents: Iterable[Document], held: list[Contents]) -> Iterator[Document]:

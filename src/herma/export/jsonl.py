@@ -14,16 +14,12 @@ _ROWS_AT_ONCE = 16
 
 
 def write_session(
-    write: Callable[[Any], object],
-    document: Document,
-    *,
-    logical: bool = False,
-    last_active: float | None = None,
+    write: Callable[[Any], object], document: Document, *, logical: bool = False
 ) -> None:
     """Write one line, a piece at a time."""
     session = dict(document.session)
-    if last_active is not None:
-        session["last_active"] = last_active
+    if document.last_active is not None:
+        session["last_active"] = document.last_active
     if logical:
         session["lineage_session_ids"] = document.lineage_ids
     encoder = Encoder()

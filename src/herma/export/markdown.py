@@ -193,7 +193,7 @@ def _escaped(dialect: Dialect, stored: bytes, is_tool: bool) -> bytes:
 def _calls(dialect: Dialect, stored: bytes) -> bytes:
     try:
         # Letters that are stored as escapes are written out.
-        plain = stored.isascii() and b"\\u" not in stored
+        plain = stored.isascii() and stored.find(b"\\u") < 0  # `in` is slower for bytes.
         data = _indented(stored if plain else _encode(_decode(stored)))
     except (ValueError, RecursionError):
         plain, data = False, _indented(_encode(parsed(_text(stored), _text(stored))))

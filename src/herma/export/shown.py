@@ -12,7 +12,7 @@ from herma.sessions.rows import COLUMNS, to_message
 
 _YEAR_9999 = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 _NUMBERS = (float, int)
-_MOMENTS = msgspec.json.Decoder(list[datetime | None], strict=False)
+_MOMENTS = list[datetime | None]
 
 
 def message_of(record: Record) -> Message:
@@ -24,7 +24,7 @@ def message_of(record: Record) -> Message:
 def moments(stored: Iterable[object]) -> list[datetime | None]:
     """Each time in UTC, or None where the column holds none that every time zone can show."""
     seconds = [s if isinstance(s, _NUMBERS) and 0 <= s < _YEAR_9999 else None for s in stored]
-    return _MOMENTS.decode(msgspec.json.encode(seconds))
+    return msgspec.convert(seconds, _MOMENTS, strict=False)
 
 
 def moment(seconds: object) -> datetime | None:
