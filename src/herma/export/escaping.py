@@ -19,9 +19,8 @@ _WITHOUT_CONTROLS = bytes.maketrans(_CONTROLS, b" " * len(_CONTROLS))
 # Prose without these has nothing to escape. Bullets need it only in the two cases after.
 _MARKS = _CONTROLS + b"`<[#~="
 _WITHOUT_MARKS = bytes.maketrans(_MARKS, b" " * len(_MARKS))
-_DASHES_OR_BULLET = re.compile(
-    rf"\n[ \t>]*+(?:-++[ \t]*+$|[-+*] ++{_VERIFICATION})".encode(), re.MULTILINE
-)
+_LAST_DASH_OR_OURS = re.compile(rf"-(?:[ \t]*+$| ++{_VERIFICATION})".encode(), re.MULTILINE)
+_OTHER_BULLET_OF_OURS = re.compile(rf"[+*] ++{_VERIFICATION}".encode())
 # One line without these can go between fences as it is.
 _SAFE_IN_A_FENCE = bytes(set(range(256)) - set(_CONTROLS + b"`\n"))
 _NEWLINE, _BACKTICK, _DASH, _STAR, _PLUS = b"\n`-*+"
@@ -62,8 +61,9 @@ class Dialect(NamedTuple):
 def _is_plain_prose(data: bytes) -> bool:
     if _NEWLINE in (data[0], data[-1]) or data.translate(_WITHOUT_MARKS) != data:
         return False
-    has_bullet = _DASH in data or _STAR in data or _PLUS in data
-    return not (has_bullet and _DASHES_OR_BULLET.search(b"\n" + data))
+    if _DASH in data and _LAST_DASH_OR_OURS.search(data):
+        return False
+    return not ((_STAR in data or _PLUS in data) and _OTHER_BULLET_OF_OURS.search(data))
 
 
 def _is_plain_output(data: bytes) -> bool:

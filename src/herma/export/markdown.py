@@ -23,7 +23,7 @@ from herma.sessions.stored_json import decoded_content, parsed
 # Names the layout, which is Hermes's, for programs that read these files.
 _EXPORTER = "hermes sessions export (md/qmd) v1"
 # Quarto refuses Hermes's `format: "qmd"`, unless a later block overrides it.
-_FOR_QUARTO = "---\nformat: html\nengine: markdown\nvalidate-yaml: false\n---\n\n"
+_FOR_QUARTO = b"---\nformat: html\nengine: markdown\nvalidate-yaml: false\n---\n\n"
 _PENDING = b"pending`\n"
 _HASH_BYTES = 64 + len("`\n")
 _PIECE = 1 << 20
@@ -35,6 +35,7 @@ _DELETE = 0x7F
 _DASH = " — ".encode()
 _HEADING_BYTES = 50  # About.
 _NO_CALLS = (b"[]", b"null", b"{}", b'""')
+_encode_lines = msgspec.json.Encoder().encode_lines
 _indented = msgspec.json.format
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 
@@ -50,7 +51,7 @@ def write_markdown(sink: Sink, document: Document, format: str, logical: bool, n
     times = msgspec.to_builtins(moments((row["started_at"], row.get("ended_at"), now)))
     session_id = dialect.code(row["id"])
     opening = _front_matter(document, dialect, format, logical, *times)
-    sink.write((opening + _introduction(row, session_id, dialect)).encode())
+    sink.write(opening + _introduction(row, session_id, dialect).encode())
     for piece in body:
         sink.write(piece)
     closing = (
@@ -98,7 +99,7 @@ def _put_aside(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 def _front_matter(
     document: Document, dialect: Dialect, format: str, logical: bool, *times: str | None
-) -> str:
+) -> bytes:
     row = document.session
     values = {
         "session_id": row["id"],
@@ -120,8 +121,10 @@ def _front_matter(
     values |= {"format": format, "exported_at": times[2], "exporter": _EXPORTER}
     if dialect is QUARTO:
         values = {k: dialect.metadata(v) if isinstance(v, str) else v for k, v in values.items()}
-    lines = _lines_for(*values) % tuple(map(_encode, values.values()))
-    return f"---\n{_inert(lines.decode())}---\n\n{_FOR_QUARTO if dialect is QUARTO else ''}"
+    lines = _lines_for(*values) % tuple(_encode_lines(values.values()).splitlines())
+    if lines.translate(None, _NEVER_STEERS):
+        lines = _inert(lines.decode()).encode()
+    return b"---\n%b---\n\n%b" % (lines, _FOR_QUARTO if dialect is QUARTO else b"")
 
 
 @cache
