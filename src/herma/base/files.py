@@ -17,6 +17,8 @@ LOCK_WAIT_SECONDS = 30
 FILES_AT_ONCE = 1024
 _SYNCED_SINGLY = 16
 _BUFFER_BYTES = 64 * 1024
+# A file's path as it was given, where it is being written, and where it will go.
+Waiting = tuple[Path, str, str | Path]
 
 
 def typed_path(typed: str | Path) -> Path:
@@ -75,7 +77,7 @@ class Batch:
         self.placed: list[Path] = []
         self._check = check
         self._folders: set[str] = set()
-        self._waiting: list[tuple[Path, str, str]] = []
+        self._waiting: list[Waiting] = []
 
     def __enter__(self) -> "Batch":
         return self
@@ -90,6 +92,16 @@ class Batch:
     @contextmanager
     def file(self, path: Path) -> Iterator[BinaryIO]:
         """A stream whose bytes will become `path`, only if the block ends well."""
+        waiting = _, partial, _ = self._prepare(path)
+        try:
+            with open(partial, "xb", _BUFFER_BYTES, opener=open_private) as stream:
+                yield stream
+        except BaseException as error:
+            _abandon(partial, path, error)
+            raise
+        self._waiting.append(waiting)
+
+    def _prepare(self, path: Path) -> Waiting:
         if len(self._waiting) >= FILES_AT_ONCE:
             self._place()
         # Follow a link, so that a file kept in a dotfiles repository stays linked.
@@ -99,14 +111,7 @@ class Batch:
             make_folder(Path(os.path.realpath(folder)))
             sweep(Path(folder))
             self._folders.add(folder)
-        partial = f"{folder}{os.sep}{partial_name()}"
-        try:
-            with open(partial, "xb", _BUFFER_BYTES, opener=open_private) as stream:
-                yield stream
-        except BaseException as error:
-            _abandon(partial, path, error)
-            raise
-        self._waiting.append((path, partial, target))
+        return path, f"{folder}{os.sep}{partial_name()}", target
 
     def _place(self) -> None:
         waiting, self._waiting = self._waiting, []
@@ -114,15 +119,17 @@ class Batch:
             if not (len(waiting) > _SYNCED_SINGLY and all(map(_sync_all_in, self._folders))):
                 for _, partial, _ in waiting:
                     _sync(partial, os.O_WRONLY)
-            while waiting:
-                path, partial, target = waiting[0]
-                self._check(path)
-                os.replace(partial, target)  # noqa: PTH105
-                self.placed.append(waiting.pop(0)[0])
+            self._move(waiting)
         except BaseException as error:
             for path, partial, _ in waiting:
                 _abandon(partial, path, error)
             raise
+
+    def _move(self, waiting: list[Waiting]) -> None:
+        for path, partial, target in waiting:
+            self._check(path)
+            os.replace(partial, target)  # noqa: PTH105
+            self.placed.append(path)
 
 
 def open_private(name: str, flags: int) -> int:

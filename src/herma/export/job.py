@@ -16,6 +16,7 @@ from herma.export.destination import EXPORTS, ForTerminal, Guard, Sink
 from herma.export.document import FACTS, Contents, Document
 from herma.export.folder import Folder
 from herma.export.formats import Writer, jsonl_writer, writer_for
+from herma.export.new_folder import NewFolder
 from herma.export.options import Options
 from herma.export.report import Report
 from herma.export.selection import select
@@ -84,6 +85,8 @@ def _upload(home: Home, report: Report, confirm: Callable[[str], None] | None) -
 
 
 class _Job:
+    _spool: Spool
+
     def __init__(
         self, home: Home, options: Options, snapshot: Snapshot, progress: Callable[[int, int], None]
     ) -> None:
@@ -92,8 +95,6 @@ class _Job:
         self._snapshot = snapshot
         self._progress = progress
         self._guard = Guard(home, options.force)
-        self._batch = Batch(self._guard.recheck)
-        self._spool = Spool(self._batch)
         self._redactor = _redactor(home, options)
         self._chosen = select(snapshot, options)
         self._now = time.time()
@@ -147,7 +148,7 @@ class _Job:
         if not self._options.force:
             manifest.read(listing)  # Only a manifest, whose file is gone, is replaced unasked.
         self.report.place = str(path)
-        with self._batch, self._spool:
+        with Batch(self._guard.recheck) as batch, Spool(batch) as self._spool:
             entry = self._file(path, self._with_progress(), self._write, self.report.exported)
         if not self._options.dry_run:
             manifest.write(listing, [entry])
@@ -158,13 +159,15 @@ class _Job:
         manifest.read(folder / manifest.NAME)
         self.report.place = str(folder)
         written: list[manifest.Entry] = []
+        is_new = len(self._chosen.chains) > 1 and not folder.exists()
+        batch = NewFolder(folder, self._guard.recheck) if is_new else Batch(self._guard.recheck)
         try:
-            with self._batch, self._spool:
+            with batch, Spool(batch) as self._spool:
                 for entry in self._files_in(folder):
                     written.append(entry)
         finally:
             # An export that is interrupted still lists the files that it finished.
-            if placed := written[: len(self._batch.placed)]:
+            if placed := written[: len(batch.placed)]:
                 manifest.update(folder, placed)
         if len(self.report.files) == 1:
             self.report.place = str(self.report.files[0])
