@@ -9,6 +9,7 @@ import subprocess
 import unicodedata
 from contextlib import closing
 from html.parser import HTMLParser
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -168,6 +169,18 @@ def test_a_shortcut_gives_what_the_whole_escaping_would(text):
     assert not MARKDOWN.is_plain_prose(text.encode()) or MARKDOWN.prose(text) == text
     fenced = f"```\n{text}\n```"
     assert not MARKDOWN.is_plain_output(text.encode()) or MARKDOWN.verbatim(text) == fenced
+
+
+@pytest.mark.parametrize("filler", ["a", "한"])
+def test_a_shortcut_sees_a_mark_at_any_place(filler):
+    """The search works on blocks of up to 64 bytes, and on what is left over."""
+    marks = [*map(chr, [*range(9), *range(11, 32), 0x7F, 0x9B, 0x202E]), "`"]
+    for length in (1, 15, 16, 17, 33, 64, 65, 130):
+        assert MARKDOWN.is_plain_prose(filler.encode() * length)
+        assert MARKDOWN.is_plain_output(filler.encode() * length)
+        for place, mark in product(range(length), marks):
+            data = (filler * place + mark + filler * (length - place - 1)).encode()
+            assert not (MARKDOWN.is_plain_prose(data) or MARKDOWN.is_plain_output(data)), data
 
 
 def with_rows(home, *rows):

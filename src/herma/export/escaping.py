@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from stringzilla import find_first_of
+
 from herma.base.text import one_line, printable
 
 # What may stand before a block on its line: indentation, quote marks and list markers.
@@ -15,14 +17,12 @@ _VERIFICATION = (
 _FENCE = re.compile(r"^([ \t]*+)(`{3,}+(?=[^`\n]*+$)|~{3,}+)(.*)$", re.MULTILINE)
 # Control characters, and how the other characters that `_lines` replaces start in UTF-8.
 _CONTROLS = bytes([*range(9), *range(11, 32), 0x7F, 0xC2, 0xE2])
-_WITHOUT_CONTROLS = bytes.maketrans(_CONTROLS, b" " * len(_CONTROLS))
 # Prose without these has nothing to escape. Bullets need it only in the two cases after.
 _MARKS = _CONTROLS + b"`<[#~="
-_WITHOUT_MARKS = bytes.maketrans(_MARKS, b" " * len(_MARKS))
 _LAST_DASH_OR_OURS = re.compile(rf"-(?:[ \t]*+$| ++{_VERIFICATION})".encode(), re.MULTILINE)
 _OTHER_BULLET_OF_OURS = re.compile(rf"[+*] ++{_VERIFICATION}".encode())
 # One line without these can go between fences as it is.
-_SAFE_IN_A_FENCE = bytes(set(range(256)) - set(_CONTROLS + b"`\n"))
+_FENCE_MARKS = _CONTROLS + b"`\n"
 _NEWLINE, _BACKTICK, _DASH, _STAR, _PLUS = b"\n`-*+"
 _MAY_START_BLOCK = re.compile(r"\n[-+*#~=>\[ \t0-9]")
 # Each matches up to the character that needs a backslash. Starting at a newline keeps them fast.
@@ -59,7 +59,7 @@ class Dialect(NamedTuple):
 
 
 def _is_plain_prose(data: bytes) -> bool:
-    if _NEWLINE in (data[0], data[-1]) or data.translate(_WITHOUT_MARKS) != data:
+    if _NEWLINE in (data[0], data[-1]) or find_first_of(data, _MARKS) >= 0:
         return False
     if _DASH in data and _LAST_DASH_OR_OURS.search(data):
         return False
@@ -67,12 +67,11 @@ def _is_plain_prose(data: bytes) -> bool:
 
 
 def _is_plain_output(data: bytes) -> bool:
-    return not (data[0] in b"#-" or data.translate(None, _SAFE_IN_A_FENCE))
+    return not (data[0] in b"#-" or find_first_of(data, _FENCE_MARKS) >= 0)
 
 
 def _lines(text: str) -> str:
-    data = text.encode("utf-8", "ignore")
-    if data.translate(_WITHOUT_CONTROLS) != data:
+    if find_first_of(text.encode("utf-8", "ignore"), _CONTROLS) >= 0:
         for ending in ("\r\n", "\r", "\u2028", "\u2029"):
             text = text.replace(ending, "\n")
         text = printable(text)

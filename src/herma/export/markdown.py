@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from stringzilla import find_first_of
 
 from herma.base.messages import content_text
 from herma.base.text import printable_json
@@ -29,9 +30,8 @@ _HASH_BYTES = 64 + len("`\n")
 _PIECE = 1 << 20
 # JSON allows these raw, but YAML does not.
 _NOT_IN_YAML = "\u2028\u2029\ufeff\ufffe\uffff"
-# Without the bytes with which those, and the characters that steer a terminal, start in UTF-8.
-_NEVER_STEERS = bytes(set(range(256)) - set(b"\x7f\xc2\xe2\xef"))
-_DELETE = 0x7F
+# The bytes with which those, and the characters that steer a terminal, start in UTF-8.
+_MAY_STEER = b"\x7f\xc2\xe2\xef"
 _DASH = " — ".encode()
 _HEADING_BYTES = 50  # About.
 _NO_CALLS = (b"[]", b"null", b"{}", b'""')
@@ -122,7 +122,7 @@ def _front_matter(
     if dialect is QUARTO:
         values = {k: dialect.metadata(v) if isinstance(v, str) else v for k, v in values.items()}
     lines = _lines_for(*values) % tuple(_encode_lines(values.values()).splitlines())
-    if lines.translate(None, _NEVER_STEERS):
+    if find_first_of(lines, _MAY_STEER) >= 0:
         lines = _inert(lines.decode()).encode()
     return b"---\n%b---\n\n%b" % (lines, _FOR_QUARTO if dialect is QUARTO else b"")
 
@@ -199,11 +199,10 @@ def _calls(dialect: Dialect, stored: bytes) -> bytes:
         plain = stored.isascii() and stored.find(b"\\u") < 0  # `in` is slower for bytes.
         data = _indented(stored if plain else _encode(_decode(stored)))
     except (ValueError, RecursionError):
-        plain, data = False, _indented(_encode(parsed(_text(stored), _text(stored))))
+        data = _indented(_encode(parsed(_text(stored), _text(stored))))
     if data in _NO_CALLS:
         return b""
-    may_steer = _DELETE in data if plain else data.translate(None, _NEVER_STEERS)
-    if not may_steer and dialect.is_plain_json(data):
+    if find_first_of(data, _MAY_STEER) < 0 and dialect.is_plain_json(data):
         return b"".join((b"## Tool calls\n\n```json\n", data, b"\n```\n\n"))
     return f"## Tool calls\n\n{dialect.json(_inert(data.decode()))}\n\n".encode()
 
