@@ -16,7 +16,7 @@ from herma.sessions.stored_json import STRUCTURED, decoded_content, parsed
 Record = dict[str, Any]
 # Role, tool name, content and tool calls as stored, and the time.
 Spoken = tuple[bytes, bytes | None, bytes | None, bytes | None, Any]
-_ROWS_AT_ONCE, _SPOKEN_AT_ONCE = 16, 64
+ROWS_AT_ONCE = 64
 _LAST = itemgetter(-1)
 # Sorting only the ids keeps a long session's text out of SQLite's sorter.
 _IN_ORDER = "id IN (SELECT id FROM messages WHERE session_id = ?) ORDER BY id"
@@ -58,7 +58,7 @@ class Snapshot:
     def spoken(self, session_id: str) -> Iterator[Spoken]:
         """The live rows, undecoded."""
         fetch = self.db.rows(self._spoken_query, session_id).fetchmany
-        return chain.from_iterable(iter(partial(fetch, _SPOKEN_AT_ONCE), []))
+        return chain.from_iterable(iter(partial(fetch, ROWS_AT_ONCE), []))
 
     @cached_property
     def _compacted_query(self) -> str:
@@ -136,7 +136,7 @@ class Snapshot:
         """The next rows, by SQLite's own decoding: it is much faster than a forgiving one."""
         forgiving, self.db.text_factory = self.db.text_factory, str
         try:
-            return found.fetchmany(_ROWS_AT_ONCE)
+            return found.fetchmany(ROWS_AT_ONCE)
         finally:
             self.db.text_factory = forgiving
 
