@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import product
 from urllib.parse import quote
 
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from herma.redaction import contexts, labels, vendors
 from herma.redaction.redactor import Redactor, _vendor_rules
 from herma.redaction.rules import RuleSet, compiled
-from support.credentials import credential, random_text
+from support.credentials import credential, plainest, random_text
 
 PASSWORD = random_text(9) + "7!x"
 TOKEN = credential("github-token")
@@ -66,7 +67,8 @@ def test_parts_that_were_cleared_alone_are_not_cleared_together(redactor, value)
 
 
 LETTERS = st.characters(codec="utf-8")
-CUED = [(labels.CUE, each) for each in labels.READERS]
+CUED = [(labels.CUE, each) for each in (*labels.TIED, labels.COLUMNS)]
+CUED += [(labels.ANY_TIE, each) for each in labels.TIED]
 CUED += [(contexts.CUE, each) for each in contexts.RULES]
 
 
@@ -115,12 +117,10 @@ def test_a_long_text_is_not_cleared_for_having_the_length_of_one_that_was(redact
     assert TOKEN not in redactor.text(f"{TOKEN} {harmless}"[: len(harmless)])
 
 
-def test_the_vendors_cue_is_in_every_kind_of_key():
-    cue = compiled(vendors.CUE)
-    for kind in vendors.KEYS:
-        for seed in range(20):
-            assert cue.search(f"키{credential(kind, seed)}를".encode()), kind
-
-
-def test_a_key_of_small_letters_alone_gets_past_the_vendors_cue():
-    assert compiled(vendors.CUE).search(b"cio" + b"qzkx" * 8)
+@pytest.mark.parametrize("liked", ["a", "%!a", "0"])
+def test_the_vendors_cue_is_in_the_plainest_key_of_every_shape(liked):
+    """The cue counts from what is not a small letter, and stops at some signs."""
+    for kind, pattern in (vendors.KEYS | vendors.WEBHOOKS).items():
+        for key, before in product(plainest(pattern, liked), ("", "키", "key=")):
+            assert re.fullmatch(vendors.spelled_out(pattern), key), kind
+            assert compiled(vendors.CUE).search(f"{before}{key}".encode()), (kind, key)

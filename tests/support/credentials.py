@@ -2,8 +2,9 @@
 
 import random
 import string
+from itertools import product
 
-from re import _parser  # isort: skip
+from re import _compiler, _parser  # isort: skip
 
 from herma.redaction import vendors
 
@@ -44,3 +45,26 @@ def _node(operation, argument, rng):
     if operation == "BRANCH":
         return _sample(argument[1][0], rng)
     return "".join(_sample(argument[2], rng) for _ in range(argument[0]))
+
+
+def plainest(pattern, liked):
+    """The shortest text for each way through a pattern, made of `liked` characters where it may."""
+
+    def ways(nodes):
+        return ["".join(parts) for parts in product(*(of_node(*node) for node in nodes))]
+
+    def of_node(operation, argument):
+        if operation == _parser.LITERAL:
+            return [chr(argument)]
+        if operation == _parser.IN:
+            allowed = _compiler.compile(
+                _parser.SubPattern(_parser.State(), [(operation, argument)])
+            )
+            return [next(filter(allowed.match, liked + string.printable))]
+        if operation == _parser.BRANCH:
+            return [way for branch in argument[1] for way in ways(branch)]
+        if operation == _parser.SUBPATTERN:
+            return ways(argument[3])
+        return [way * argument[0] for way in ways(argument[2])]
+
+    return ways(_parser.parse(vendors.spelled_out(pattern)))

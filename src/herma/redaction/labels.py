@@ -272,4 +272,7 @@ def _columns(data: bytes) -> Iterator[Span]:
             done = row.end()
 
 
-READERS = (*(_reader(*tie) for tie in _TIES), Reader(_TABLE, _columns, _HEADING + r"[|,\t\r\n]"))
+TIED = tuple(_reader(*tie) for tie in _TIES)
+# One pattern for them all names the labels once, so its automaton is far cheaper to build.
+ANY_TIE = f"{_LABEL}(?:{'|'.join(f'(?:{between}){start}' for _, between, start in _TIES)})"
+COLUMNS = Reader(_TABLE, _columns, _HEADING + r"[|,\t\r\n]")

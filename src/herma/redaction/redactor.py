@@ -52,7 +52,8 @@ def _known_rules() -> Iterator[Reader]:
     """Small sets behind cues: one automaton for every rule spends its time building states."""
     yield Reader(vendors.CUE, _any_vendor().find)
     yield Reader(contexts.CUE, RuleSet(contexts.RULES, counting=8).find)
-    yield Reader(labels.CUE, RuleSet(labels.READERS, counting=12).find)
+    tied = Reader(labels.ANY_TIE, RuleSet(labels.TIED, counting=12).find)
+    yield Reader(labels.CUE, RuleSet([tied, labels.COLUMNS], counting=12).find)
 
 
 class Redactor:

@@ -6,8 +6,14 @@ base64url character and `#` for a hexadecimal digit. Where two match, the earlie
 
 _UUID = "#{8}-#{4}-#{4}-#{4}-#{12}"
 _BASE64 = "[A-Za-z0-9+/]"
-# Every shape below holds one of these.
-CUE = r"[\w+/=.:~$-]{16}|django-"
+_MARK = "0-9A-Z_+/=.:~$-"
+# Every shape below holds one of these. In nearly all, twelve more characters follow the first that
+# is not a small letter. Counting from there, and not through each word of prose, keeps the
+# automaton small. The shapes of which that is not true are named by their own letters.
+CUE = (
+    rf"(?:^|[^a-z{_MARK}])(?:[a-z]*[{_MARK}]|cio|dapi|cflt|[xyz]prv)[a-z{_MARK}]{{12}}"
+    r"|-us\d|FFFFNRAL|ACDb|\+ASt|xoxd-|django-"
+)
 
 KEYS = {
     # Models and their tools
