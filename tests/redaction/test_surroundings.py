@@ -15,6 +15,7 @@ PASSWORD = random_text(9) + "7!x"
 LETTERS = "".join(random.Random(1).choices("bcdfgh", k=12))
 GROUPS = " ".join(LETTERS[at : at + 3] + end for at, end in zip((0, 3, 6, 9), "wxyz", strict=True))
 SCRAMBLED = "".join(LETTERS[at : at + 3].capitalize() for at in (0, 3, 6, 9))
+FINGERPRINT = random.Random(1).randbytes(20).hex().upper()
 # `§` is where the value stands.
 SECRETS = [
     ("private-key", NUMBER[:43], '{"kty": "EC", "d": "§"}'),
@@ -39,6 +40,12 @@ SECRETS = [
     ("password", PASSWORD, "| user | password |\n|---|---|\n| admin | § |"),
     ("password", PASSWORD, "user,Password,role\nadmin,§,owner"),
     ("password", PASSWORD, "echo $HOME\npassword §"),
+    ("api-key", KEY, "my api key for the library site - §"),
+    ("token", KEY, "token for prod = §"),
+    ("password", PASSWORD, "the password of the admin account → § - keep it"),
+    ("password", FINGERPRINT[:16], "gpg --passphrase § --sign"),
+    ("secret", FINGERPRINT[:16], "gpg is set up.\nThe wifi key is §"),
+    ("api-key", FINGERPRINT, "use the api key § there"),
     ("zapier-webhook", f"12345678/{LETTERS[:7]}", "https://hooks.zapier.com/hooks/catch/§/"),
     ("twitter-token", f"{'A' * 21}{KEY}%3D{NUMBER[:50]}", "\x1b[32m§ is set"),
 ]
@@ -55,6 +62,13 @@ HARMLESS = [
     "비밀번호는 PostgreSQL에서 바꿔요",
     "connect(password=dbPwdFromEnv, user=name)",
     "Token 1: tokenization",
+    "the token for each word - see Tokenizer.encode(text)",
+    f"gpg: using RSA key {FINGERPRINT}",
+    f"gpg: key {FINGERPRINT[-16:]}: secret key imported",
+    f"gpg --recv-key 0x{FINGERPRINT[-16:]}",
+    f"gpg --export-secret-keys {FINGERPRINT}",
+    f"signed with key {FINGERPRINT}",
+    f"GPG 키 {FINGERPRINT}로 서명",
     '{"cookies": {"weight": "250g", "flavour": "chocolate-chip"}}',
     json.dumps({"q": NUMBER[:44], "d": NUMBER.encode().hex()[:64]}),
 ]

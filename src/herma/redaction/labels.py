@@ -47,7 +47,7 @@ _TIES: tuple[tuple[Tie, str, str], ...] = (
         rf"{_CLOSE}(?: (?:for|of|to|on) (?:[^\s,]{{1,40}} ){{0,3}}?[^\s,]{{1,40}})?"
         r"(?i: (?:is|was|is now|is still|will be|should be|to|(?:is |was )?(?:re)?set to"
         r"|(?:was |has been )?changed to)|'s)(?::? |:)|"
-        r" (?:(?:for|of) [^\n:]{1,60}|#?\d{1,2}): |"
+        r" (?:(?:for|of) [^\n:]{1,60}|#?\d{1,2}): | (?:for|of) [^\n:]{1,60}? (?:->?|—|→|=) |"
         rf"{_CLOSE}(?:은|는|이|가|을|를|도|로|으로)(?:요)?[ :,]*(?:(?:그냥|이제|지금|아마|바로) )?",
         _UNUSUAL,
     ),
@@ -78,6 +78,9 @@ _FOUR_GROUPS = re.compile(rb"(?:[a-z]{4} ){3}[a-z]{4}(?!\w)")
 # A telling word is no label in an ARN. In a variable or base64, it says nothing of the next word.
 _IN_ARN = re.compile(rb"\barn:[\w-]+:[\w-]+:[\w*-]*:[\d*]*:\Z")
 _IN_VALUE = re.compile(rb"(?:\$\{?\w*|[A-Za-z0-9+/]{40})\Z")
+# OpenPGP names a key by its fingerprint, or by the end of it.
+_PGP_ID = re.compile(r"(?:0x)?(?:[0-9A-F]{24})?[0-9A-F]{16}")
+_ABOUT_PGP = re.compile(rb"(?i)(?:gpg|pgp|apt-key)[^\n]*\Z")
 _LINE_END = re.compile(rb"""[ \t]*(?:$|[\r\n]|\\[nr]| #|</)""")
 _UNIT = re.compile(r" ?(?:자|글자|개|회|년|일|번|바이트|비트|토큰|char|bytes?|bits?|days?|tokens)")
 _ABOUT_SECRETS = re.compile(r"(?i)pass(?:word|phrase|wd)|pwd|secret|token|key|credential")
@@ -195,6 +198,10 @@ def _read_value(data: bytes, at: int, name: str, promise: Promise, tie: Tie) -> 
         return None
     if value.startswith(("<", "{", "[", "(")) and values.is_wordy(value):
         return None
+    if tie != "assigned" and _PGP_ID.fullmatch(value) and re.search("(?i)(?:keys?|키)$", name):
+        whole = promise == "hint" and len(value) >= 40
+        if whole or _ABOUT_PGP.search(data[max(0, at - LONGEST) : at]):
+            return None
     found = holds_secret(promise, value, tie)
     if not found and tie == "assigned" and promise in ("password", "secret"):
         ends_line = bool(_LINE_END.match(data, end))
