@@ -1,8 +1,9 @@
 """A stored row, which other programs wrote, as the message and the time to show."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
 
@@ -12,7 +13,7 @@ from herma.sessions.rows import COLUMNS, to_message
 
 _YEAR_9999 = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 _NUMBERS = (float, int)
-_MOMENTS = list[datetime | None]
+_MOMENTS = msgspec.json.Decoder(list[datetime | None], strict=False)
 
 
 def message_of(record: Record) -> Message:
@@ -21,10 +22,15 @@ def message_of(record: Record) -> Message:
     return to_message(tuple(row.get(column) for column in COLUMNS))
 
 
-def moments(stored: Iterable[object]) -> list[datetime | None]:
+def moments(stored: Sequence[Any]) -> list[datetime | None]:
     """Each time in UTC, or None where the column holds none that every time zone can show."""
-    seconds = [s if isinstance(s, _NUMBERS) and 0 <= s < _YEAR_9999 else None for s in stored]
-    return msgspec.convert(seconds, _MOMENTS, strict=False)
+    try:
+        all_good = min(stored) >= 0 and max(stored) < _YEAR_9999
+    except (TypeError, ValueError):
+        all_good = False
+    if not all_good:
+        stored = [s if isinstance(s, _NUMBERS) and 0 <= s < _YEAR_9999 else None for s in stored]
+    return _MOMENTS.decode(msgspec.json.encode(stored))
 
 
 def moment(seconds: object) -> datetime | None:
