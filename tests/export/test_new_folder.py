@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -73,3 +74,10 @@ def test_the_next_export_removes_what_a_killed_one_left(hermes_home, herma, tmp_
     herma("sessions", "export", "--format", "md", str(folder))
     assert list(folder.parent.iterdir()) == [folder]
     assert herma("sessions", "verify", str(folder)).out == "Verified 29 files.\n"
+
+
+@pytest.mark.parametrize("typed", ["link", "missing/../new"])
+def test_a_roundabout_path_gets_its_files_and_its_manifest(hermes_home, herma, typed):
+    Path("link").symlink_to("not/there")
+    herma("sessions", "export", "--format", "md", typed)
+    assert herma("sessions", "verify", typed).out == "Verified 29 files.\n"

@@ -30,6 +30,7 @@ class NewFolder(Batch):
     def _prepare(self, path: Path) -> Waiting:
         if not self._folders:
             try:
+                make_folder(path.parent.parent)  # As it was typed, which may be through `..`.
                 make_folder(self._partial)
             except OSError as error:
                 error.filename = str(path.parent)
