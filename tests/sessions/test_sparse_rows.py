@@ -31,3 +31,19 @@ def test_a_column_that_is_first_used_in_a_late_row_is_read(hermes_home, seed):
         read = list(Snapshot(db).messages("s"))
         assert {tuple(record) for record in read} == {db.columns("messages")}
     assert [tuple(record.values()) for record in read] == stored
+
+
+@pytest.mark.parametrize("length", [3, 20_000])
+@pytest.mark.parametrize("count", [0, 16, 17, 64, 65, 130])
+def test_no_row_falls_between_two_lots(hermes_home, count, length):
+    texts = [None if number % 7 == 6 else f"{number:<{length}}" for number in range(count)]
+    add_session(hermes_home, "s")
+    with closing(sqlite3.connect(hermes_home.state_db)) as db, db:
+        db.executemany(
+            "INSERT INTO messages (session_id, role, timestamp, content) "
+            "VALUES ('s', 'user', 1, ?)",
+            [(text,) for text in texts],
+        )
+    with read_once(hermes_home.state_db) as db:
+        assert [record["content"] for record in Snapshot(db).messages("s")] == texts
+        assert [row[2] and row[2].decode() for row in Snapshot(db).spoken("s")] == texts

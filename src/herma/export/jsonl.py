@@ -7,9 +7,10 @@ from typing import Any
 from msgspec.json import Encoder
 
 from herma.export.document import Document
-from herma.sessions.records import ROWS_AT_ONCE, Record
+from herma.sessions.records import Record
 
 _PIECE_BYTES = 256 * 1024
+_ROWS_AT_ONCE = 16
 
 
 def write_session(
@@ -27,7 +28,7 @@ def write_session(
     if logical:
         rows = (_as_part_of(session["id"], row) for row in rows)
     opening = b"["
-    while lot := list(islice(rows, ROWS_AT_ONCE)):
+    while lot := list(islice(rows, _ROWS_AT_ONCE)):
         end = len(piece)
         encoder.encode_into(lot, piece, -1)
         piece[end : end + 1] = opening  # The lots become one array.

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 from itertools import chain
-from operator import itemgetter
+from operator import itemgetter, length_hint
 from typing import Any
 
 from herma.sessions import lineage, reads
@@ -16,7 +16,8 @@ from herma.sessions.stored_json import STRUCTURED, decoded_content, parsed
 Record = dict[str, Any]
 # Role, tool name, content and tool calls as stored, and the time.
 Spoken = tuple[bytes, bytes | None, bytes | None, bytes | None, Any]
-ROWS_AT_ONCE = 64
+# A lot of rows ends at either of these. Its size is looked at after each handful.
+_LOT_ROWS, _LOT_SIZE, _HANDFUL = 64, 512 * 1024, 16
 _LAST = itemgetter(-1)
 # Sorting only the ids keeps a long session's text out of SQLite's sorter.
 _IN_ORDER = "id IN (SELECT id FROM messages WHERE session_id = ?) ORDER BY id"
@@ -57,8 +58,8 @@ class Snapshot:
 
     def spoken(self, session_id: str) -> Iterator[Spoken]:
         """The live rows, undecoded."""
-        fetch = self.db.rows(self._spoken_query, session_id).fetchmany
-        return chain.from_iterable(iter(partial(fetch, ROWS_AT_ONCE), []))
+        found = self.db.rows(self._spoken_query, session_id)
+        return chain.from_iterable(iter(partial(_next_lot, found, 2), []))
 
     @cached_property
     def _compacted_query(self) -> str:
@@ -118,8 +119,9 @@ class Snapshot:
         while True:
             held, query = _sparse_query(columns, self._in_use)
             found = self.db.rows(query, session_id, done)
+            content = held.index("content") if "content" in held else -1
             try:
-                while rows := self._strictly(found) if strict else found.fetchmany(1):
+                while rows := self._strictly(found, content) if strict else found.fetchmany(1):
                     if any(map(_LAST, rows)):
                         self._in_use |= {columns[row[-1] - 1] for row in rows if row[-1]}
                         break
@@ -132,13 +134,26 @@ class Snapshot:
                     raise
                 strict = False  # A row is badly encoded. Any other fault recurs.
 
-    def _strictly(self, found: sqlite3.Cursor) -> list[Any]:
+    def _strictly(self, found: sqlite3.Cursor, content: int) -> list[Any]:
         """The next rows, by SQLite's own decoding: it is much faster than a forgiving one."""
         forgiving, self.db.text_factory = self.db.text_factory, str
         try:
-            return found.fetchmany(ROWS_AT_ONCE)
+            return _next_lot(found, content)
         finally:
             self.db.text_factory = forgiving
+
+
+def _next_lot(found: sqlite3.Cursor, content: int) -> list[Any]:
+    """Many short rows, or a few long ones. `content` is the place of their text."""
+    rows = more = found.fetchmany(_HANDFUL)
+    size, text_of = 0, itemgetter(content)
+    while len(more) == _HANDFUL and len(rows) < _LOT_ROWS:
+        size += sum(map(length_hint, map(text_of, more)))
+        if size > _LOT_SIZE:
+            break
+        more = found.fetchmany(_HANDFUL)
+        rows += more
+    return rows
 
 
 @lru_cache(maxsize=16)
