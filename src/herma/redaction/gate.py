@@ -12,7 +12,7 @@ _SHORT, _REMEMBERED = 64, 4096
 _LONG, _LONG_REMEMBERED = range(4_000, 100_000), 32
 _JSON_LAYERS = 3
 _PLAIN = {int, float, bool, type(None)}
-_OBJECTS = (dict, json_text.Pairs)
+_JSON_OR_FLAG = ' \t\r\n[{"-'  # How either can begin.
 
 
 class Gate:
@@ -31,11 +31,12 @@ class Gate:
         """The list grows by the parts of its items. This loop is most of what redaction costs."""
         texts, long, keys = self._texts, self._long, self._keys
         for item in pending:
-            if isinstance(item, str):
+            kind = type(item)
+            if kind is str:
                 short = len(item) <= _SHORT
                 if (item in texts) if short else (item == long.get(len(item))):
                     continue
-                if not item[:1].isalnum():
+                if item[:1] in _JSON_OR_FLAG:
                     if (inner := json_text.parsed(item)) is not None:
                         if layers and self.clears_all([inner], layers - 1):
                             continue
@@ -48,14 +49,14 @@ class Gate:
                     _remember(texts, item)
                 elif len(item) in _LONG:
                     self._remember_long(item)
-            elif type(item) in _PLAIN:
+            elif kind in _PLAIN:
                 continue
-            elif isinstance(item, _OBJECTS):
-                for key, member in item.items() if isinstance(item, dict) else item:
+            elif kind is dict or kind is json_text.Pairs:
+                for key, member in item.items() if kind is dict else item:
                     if key not in keys and not self._clears_key(key, layers):
                         return False
                     pending.append(member)
-            elif isinstance(item, (list, tuple)):
+            elif kind is list or kind is tuple:
                 pending += item
             else:
                 return False

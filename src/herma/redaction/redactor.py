@@ -31,7 +31,9 @@ def has_mask(text: str) -> bool:
 
 def _vendor_rules() -> Iterator[Rule]:
     for kind, pattern in vendors.KEYS.items():
-        yield Rule(kind, f"{START}({vendors.spelled_out(pattern)}){END}", values.is_key)
+        key = vendors.spelled_out(pattern)
+        # RE2 merges cues that begin alike, unless they begin with a choice.
+        yield Rule(kind, f"{START}({key}){END}", values.is_key, f"[^A-Za-z0-9](?:{key})")
     for kind, pattern in vendors.WEBHOOKS.items():
         yield Rule(kind, vendors.spelled_out(pattern), values.is_hook)
 
@@ -43,7 +45,8 @@ def _any_vendor() -> RuleSet:
     keys, hooks = ("|".join(kinds.values()) for kinds in (vendors.KEYS, vendors.WEBHOOKS))
 
     def find(data: bytes) -> list[Span]:
-        return rules.find(data, cues=b" ".join([word for word in data.split() if len(word) > 15]))
+        long_words = [word for word in data.split() if len(word) > 15]
+        return rules.find(data, cues=b" " + b" ".join(long_words))
 
     return RuleSet([Reader(vendors.spelled_out(f"{START}(?:{keys})|{hooks}"), find)], counting=8)
 
@@ -53,7 +56,7 @@ def _known_rules() -> Iterator[Reader]:
     yield Reader(vendors.CUE, _any_vendor().find)
     yield Reader(contexts.CUE, RuleSet(contexts.RULES, counting=8).find)
     tied = Reader(labels.ANY_TIE, RuleSet(labels.TIED, counting=12).find)
-    yield Reader(labels.CUE, RuleSet([tied, labels.COLUMNS], counting=12).find)
+    yield Reader(labels.CUE, RuleSet([tied, labels.COLUMNS], counting=16).find)
 
 
 class Redactor:

@@ -49,15 +49,15 @@ class Reader(NamedTuple):
 class RuleSet:
     """A rule's cue is a short pattern that every text it applies to contains.
 
-    Long gaps and long counts multiply the states of the shared automaton. So a rule with no cue
-    gives its pattern, with no count above `counting`.
+    Long gaps and long counts multiply the states of the shared automaton. So it is given each
+    rule's cue, or else its pattern, with no count above `counting`.
     """
 
     def __init__(self, rules: Sequence[Rule | Reader], counting: int = 16) -> None:
         self._rules = rules
         self._set = re2.Set.SearchSet(_options())
         for rule in rules:
-            self._set.Add(_source(rule.cue or _relaxed(rule.pattern, counting)))
+            self._set.Add(_source(_relaxed(rule.cue or rule.pattern, counting)))
         self._set.Compile()
 
     def find(
