@@ -33,6 +33,26 @@ def test_a_column_that_is_first_used_in_a_late_row_is_read(hermes_home, seed):
     assert [tuple(record.values()) for record in read] == stored
 
 
+@pytest.mark.parametrize("value", ["0", "1", "2", "'on'", "x'01'", "0.5"])
+@pytest.mark.parametrize("flag", ["observed", "active", "compacted"])
+def test_a_flag_that_first_differs_in_a_late_row_is_read(hermes_home, flag, value):
+    for name in "ab":
+        add_session(hermes_home, name)
+    with closing(sqlite3.connect(hermes_home.state_db)) as db, db:
+        db.execute("DELETE FROM messages")
+        db.executemany(
+            "INSERT INTO messages (id, session_id, role, timestamp) VALUES (?, ?, 'user', 1)",
+            [(number, "ab"[number % 2]) for number in range(200)],
+        )
+        db.execute(f"UPDATE messages SET {flag} = {value} WHERE id = 171")
+        db.execute("UPDATE messages SET observed = NULL WHERE id = 191")
+    with read_once(hermes_home.state_db) as db:
+        stored = db.rows("SELECT * FROM messages ORDER BY session_id, id").fetchall()
+        snapshot = Snapshot(db)
+        read = [tuple(record.values()) for name in "ab" for record in snapshot.messages(name)]
+    assert read == stored
+
+
 @pytest.mark.parametrize("length", [3, 20_000])
 @pytest.mark.parametrize("count", [0, 16, 17, 64, 65, 130])
 def test_no_row_falls_between_two_lots(hermes_home, count, length):

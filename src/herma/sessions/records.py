@@ -19,6 +19,8 @@ Spoken = tuple[bytes, bytes | None, bytes | None, bytes | None, Any]
 # A lot of rows ends at either of these. Its size is looked at after each handful.
 _LOT_ROWS, _LOT_SIZE, _HANDFUL = 64, 512 * 1024, 16
 _LAST = itemgetter(-1)
+# What a message's column holds until it is put to use. For the others, that is null.
+_USUAL = {"observed": 0, "active": 1, "compacted": 0}
 # Sorting only the ids keeps a long session's text out of SQLite's sorter.
 _IN_ORDER = "id IN (SELECT id FROM messages WHERE session_id = ?) ORDER BY id"
 
@@ -28,7 +30,7 @@ class Snapshot:
 
     def __init__(self, db: Connection) -> None:
         self.db = db
-        self._in_use = frozenset(("id", "session_id", "role", "content", "timestamp"))
+        self._in_use = frozenset(("id", "role", "content", "timestamp"))
 
     def resolve(self, reference: str) -> str:
         return reads.resolve(self.db, reference)
@@ -89,7 +91,9 @@ class Snapshot:
         import msgspec
 
         columns, _ = _chosen(self.db.columns("messages"), only)
-        blank = dict.fromkeys(columns)  # A copy is filled without growing.
+        blank = _blank(columns).copy()  # A copy is filled without growing.
+        if "session_id" in blank:
+            blank["session_id"] = session_id
         for held, rows in self._lots(session_id, columns):
             # A few rows go through each step together, which keeps the step in the CPU's cache.
             records: list[Record] = []
@@ -110,10 +114,10 @@ class Snapshot:
     def _lots(
         self, session_id: str, columns: tuple[str, ...]
     ) -> Iterator[tuple[Sequence[str], list[Any]]]:
-        """A few rows at a time, with the columns that they hold. The others are null in them.
+        """A few rows at a time, with the columns that they hold. The others are blank in them.
 
-        Many columns are null throughout a file, and handing those to Python took a tenth of an
-        export. So one is read only after a row has been seen to use it.
+        Many columns have one value throughout a file, and handing those to Python took over a tenth
+        of an export. So one is read only after a row has been seen to use it.
         """
         done, strict = 0, True
         while True:
@@ -164,14 +168,19 @@ def _chosen(present: tuple[str, ...], only: frozenset[str]) -> tuple[tuple[str, 
 
 
 @lru_cache(maxsize=16)
+def _blank(columns: tuple[str, ...]) -> Record:
+    return {name: _USUAL.get(name) for name in columns}
+
+
+@lru_cache(maxsize=16)
 def _sparse_query(columns: tuple[str, ...], in_use: frozenset[str]) -> tuple[Sequence[str], str]:
     """The columns in use, and a query for them. Each row ends with the place, counted from 1, of
-    another column that is not null in it, or with 0."""
+    another column that is not blank in it, or with 0."""
     held, select = _chosen(columns, in_use)
     others = "".join(
-        f"WHEN {quoted(name)} IS NOT NULL THEN {place} "
+        f"WHEN {quoted(name)} IS NOT {_USUAL.get(name, 'NULL')} THEN {place} "
         for place, name in enumerate(columns, 1)
-        if name not in in_use
+        if name not in in_use and name != "session_id"
     )
     other = f"CASE {others}ELSE 0 END" if others else "0"
     return held, f"{select}, {other} FROM messages WHERE {_IN_ORDER} LIMIT -1 OFFSET ?"
