@@ -9,7 +9,7 @@ from herma.redaction.names import header_of, promise_of
 # Keys, ids and tool names come again and again, so short texts that were clear are remembered.
 _SHORT, _REMEMBERED = 64, 4096
 # So do system prompts, and files that are read more than once.
-_LONG, _LONG_REMEMBERED = range(4_000, 100_000), 32
+_LONG, _TOO_LONG, _LONG_REMEMBERED = 4_000, 100_000, 32
 _JSON_LAYERS = 3
 _PLAIN = {int, float, bool, type(None)}
 _JSON_OR_FLAG = ' \t\r\n[{"-'  # How either can begin.
@@ -29,25 +29,28 @@ class Gate:
 
     def clears_all(self, pending: list[Any], layers: int = _JSON_LAYERS) -> bool:
         """The list grows by the parts of its items. This loop is most of what redaction costs."""
-        texts, long, keys = self._texts, self._long, self._keys
+        texts, keys = self._texts, self._keys
+        inside = []
         for item in pending:
             kind = type(item)
             if kind is str:
-                short = len(item) <= _SHORT
-                if (item in texts) if short else (item == long.get(len(item))):
+                size = len(item)
+                if size <= _SHORT:
+                    if item in texts:
+                        continue
+                elif size >= _LONG and item == self._long.get(size):
                     continue
                 if item[:1] in _JSON_OR_FLAG:
                     if (inner := json_text.parsed(item)) is not None:
-                        if layers and self.clears_all([inner], layers - 1):
-                            continue
-                        return False
+                        inside.append(inner)
+                        continue
                     if item.startswith("--"):
                         return False
                 if self._is_suspect(item.encode("utf-8", "surrogatepass")):
                     return False
-                if short:
+                if size <= _SHORT:
                     _remember(texts, item)
-                elif len(item) in _LONG:
+                elif _LONG <= size < _TOO_LONG:
                     self._remember_long(item)
             elif kind in _PLAIN:
                 continue
@@ -60,7 +63,7 @@ class Gate:
                 pending += item
             else:
                 return False
-        return True
+        return not inside or (layers > 0 and self.clears_all(inside, layers - 1))
 
     def _remember_long(self, text: str) -> None:
         if len(self._long) >= _LONG_REMEMBERED:
