@@ -62,8 +62,12 @@ def seconds_to_echo() -> float:
 def main() -> None:
     home = home_at(Path(sys.argv[1])).require()
     for word in WORDS:
-        ours = cpu_milliseconds(search_sessions, home, word)
-        scan = cpu_milliseconds(like_scan, home, word)
+        # The machine's pace changes within a second, so the two take turns.
+        rounds = [
+            [cpu_milliseconds(work, home, word) for work in (search_sessions, like_scan)]
+            for _ in range(RUNS)
+        ]
+        ours, scan = map(median, zip(*rounds, strict=True))
         print(f"{word}: search {ours:.1f} ms, LIKE scan {scan:.1f} ms, ratio {scan / ours:.1f}")
     with tempfile.TemporaryDirectory() as folder, ScriptedModel() as model:
         scratch = home_at(Path(folder))

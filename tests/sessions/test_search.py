@@ -142,6 +142,19 @@ def test_old_hits_are_not_crowded_out(home, store):
     assert later in ids(home, "alpha")
 
 
+@pytest.mark.parametrize("endings", [3, 250])
+@pytest.mark.parametrize("first_id", [1, 200_000])
+def test_two_syllables_are_found_before_any_letter_in_a_history_of_any_size(
+    home, store, first_id, endings
+):
+    begin(store, "배 포")
+    sql(home, "UPDATE sqlite_sequence SET seq = ? WHERE name = 'messages'", first_id)
+    texts = ["재배포", "배포\n끝", "배포script", nfd("배포를"), "배포힣"]
+    texts.append(" ".join(f"배포{chr(ord('가') + number)}" for number in range(endings)))
+    holding = {begin(store, text) for text in texts}
+    assert set(ids(home, "배포")) == holding
+
+
 def test_a_matching_title_does_not_hide_older_messages(home, store):
     said = begin(store, "kiwi")
     titled = begin(store, "hello")

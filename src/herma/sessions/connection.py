@@ -20,8 +20,11 @@ class Connection(sqlite3.Connection):
         self._schema_version = -1
 
     def begin(self, kind: str) -> None:
-        """Start a transaction, noticing whether Hermes has upgraded the file since the last."""
         self.execute(f"BEGIN {kind}")
+        self.notice_upgrade()
+
+    def notice_upgrade(self) -> None:
+        """Forget the columns if Hermes has changed the file's tables since the last look."""
         version = self.value("PRAGMA schema_version")
         if version != self._schema_version:
             self._schema_version = version

@@ -164,6 +164,7 @@ class Database:
         return self._db
 
     def _checked(self, db: Connection) -> Connection:
+        db.notice_upgrade()  # Or the first transaction would read these columns again.
         if not (db.columns("sessions") and db.columns("messages")):
             raise HermaError(
                 f"{self.path} is not a session store. Move it aside to start a new one."

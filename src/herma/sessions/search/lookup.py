@@ -16,7 +16,9 @@ _BOTH = _WORDS, _TRIGRAMS = "messages_fts", "messages_fts_trigram"
 _MAX_TRIGRAMS = 200
 # Few of these are hits like `배포db`: most are like `feedback`, and each has to be read.
 _MAX_INSIDE = 2000
-_LAST_CHARACTER = "\U0010ffff"
+# Up to this many messages, two syllables occur in few enough places to read them all.
+_SMALL = 100_000
+_FIRST_SYLLABLE, _LAST_CHARACTER = "가", "\U0010ffff"
 _LIKE = "LIKE ? ESCAPE '!'"
 
 
@@ -52,6 +54,10 @@ class Scan:
 
 class Index(Scan):
     """Schema 22's two tables. Their text ends in spaces, so a trigram starts at every letter."""
+
+    def __init__(self, db: Connection, messages: int) -> None:
+        super().__init__(db)
+        self._is_small = messages <= _SMALL
 
     def holding(self, term: Term, most: int) -> list[int]:
         if term.starts_word:
@@ -90,12 +96,15 @@ class Index(Scan):
         """Text under three characters is no trigram, so take the trigrams that start with it."""
         if len(text) >= 3:
             return [text]
-        # Each step seeks the next trigram. Listing them would read every place where they occur.
-        sql = "SELECT term FROM temp.search_trigrams WHERE term >= ? AND term <= ? LIMIT 1"
+        sql = "SELECT term FROM temp.{} WHERE term >= ? AND term <= ? LIMIT ?"
+        start, end = text, text + _LAST_CHARACTER
+        if self._is_small and len(text) == 2 and min(text) >= _FIRST_SYLLABLE:
+            listed = self._db.rows(sql.format("trigram_rows"), start, end, _MAX_TRIGRAMS + 1)
+            return [trigram for (trigram,) in listed]
+        # Listing them reads every place where they occur, so here each step seeks the next.
         found: list[str] = []
-        start = text
         while len(found) <= _MAX_TRIGRAMS and (
-            trigram := self._db.value(sql, start, text + _LAST_CHARACTER)
+            trigram := self._db.value(sql.format("trigram_places"), start, end, 1)
         ):
             found.append(trigram)
             start = trigram + "\x01"
@@ -124,12 +133,13 @@ def usable_index(db: Connection) -> Index | None:
             if not kept_up or id_range(db, f"{table}_docsize") != ids:
                 return None
             db.row(f"SELECT 1 FROM {table} WHERE {table} MATCH '\"\"'")  # Loads the tokenizer.
-        db.view_terms("search_trigrams", _TRIGRAMS, "instance")
+        db.view_terms("trigram_rows", _TRIGRAMS, "row")
+        db.view_terms("trigram_places", _TRIGRAMS, "instance")
     except sqlite3.OperationalError as error:
         if result_code(error) != sqlite3.SQLITE_ERROR:
             raise
         return None  # This SQLite lacks FTS5 or the tokenizer.
-    return Index(db)
+    return Index(db, len(ids))
 
 
 def titles_holding(db: Connection, terms: list[Term]) -> list[tuple[str, str]]:

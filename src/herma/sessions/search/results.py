@@ -50,6 +50,8 @@ def search_sessions(
     if not terms:
         return []
     with read_once(home.state_db) as db:
+        # Few pages are read twice, and reusing their memory costs less than taking more.
+        db.execute("PRAGMA cache_size = -512")
         conversation_of = _conversations(db, source, excluding)
         index = usable_index(db)
         ranking = Ranking(db, index or Scan(db), terms, conversation_of)
