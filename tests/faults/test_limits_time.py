@@ -42,7 +42,9 @@ def test_a_run_has_60_minutes(home, herma, model, clock, past):
 
 
 def test_a_script_has_10_minutes(home, herma, clock, past):
-    script = put(home.path / "scripts/slow.sh", "touch begun; echo Done.")
+    # More than a pipe holds, so that the clock moves only once the deadline has been set.
+    lines = "head -c 2000000 /dev/zero >&2; touch begun; echo Done."
+    script = put(home.path / "scripts/slow.sh", lines)
     clock(lambda: around(600, past) * script.with_name("begun").exists())
     ran = herma("cron", "run", create(home, script="slow.sh", no_agent=True), code=past)
     assert "ran past 600 s" in ran.err if past else ran.out == "Done.\n"
